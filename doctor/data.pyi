@@ -101,7 +101,7 @@ RuntimesGguf = TypedDict("RuntimesGguf", {"source": str, "base_bytes": int, "gpu
 Runtimes = TypedDict("Runtimes", {"transformers": RuntimesTransformers, "gguf": RuntimesGguf})
 SymptomsStepsRow = TypedDict("SymptomsStepsRow", {"for": NotRequired[str], "not": NotRequired[str], "do": str})
 SymptomsSymptomsRow = TypedDict("SymptomsSymptomsRow", {"problem": str, "summary": NotRequired[str], "signs": list[str], "steps": list[SymptomsStepsRow]})
-Symptoms = TypedDict("Symptoms", {"source": str, "most_steps": int, "about": dict[str, str], "shows": NotRequired[dict[str, str]], "programs": NotRequired[dict[str, str]], "libraries": NotRequired[list[str]], "carriers": NotRequired[list[str]], "unexplained": NotRequired[list[SymptomsStepsRow]], "symptoms": list[SymptomsSymptomsRow]})
+Symptoms = TypedDict("Symptoms", {"source": str, "most_steps": int, "about": dict[str, str], "shows": NotRequired[dict[str, str]], "programs": NotRequired[dict[str, str]], "libraries": NotRequired[list[str]], "spelt": NotRequired[dict[str, str]], "carriers": NotRequired[list[str]], "renewing": NotRequired[list[SymptomsStepsRow]], "first": NotRequired[list[SymptomsStepsRow]], "unexplained": NotRequired[list[SymptomsStepsRow]], "symptoms": list[SymptomsSymptomsRow]})
 Vendors = TypedDict("Vendors", {"source": str, "rows": list[dict[str, Any]]})
 
 @overload

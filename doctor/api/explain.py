@@ -30,7 +30,7 @@ from doctor.problems.catalogue import PROBLEMS, anchors
 from doctor.problems.diagnosis import detect, diagnose
 from doctor.problems.failure import last_failure, read_log
 from doctor.problems.log_diagnosis import causes
-from doctor.problems.origin import other_environment, other_machine, runs_in
+from doctor.problems.origin import other_environment, other_machine, other_versions, runs_in
 
 
 def explain(
@@ -126,12 +126,8 @@ class _Machine:
         """The environment's files and the project's are read only where they may change the answer."""
         host, log = self.read(), read_log(text)
         evidence = Evidence(host, self.environment, log=text, required=self._named_python)
-        is_ours = (
-            host
-            and self.python
-            and not (other_machine(log, host) or other_environment(log, self.environment))
-        )
-        if not (host and self.environment and is_ours):
+        elsewhere = other_environment(log, self.environment) or other_versions(log, self.environment)
+        if not (host and self.python and self.environment) or elsewhere or other_machine(log, host):
             return diagnose(evidence), evidence
         evidence = evidence._replace(supply=cache(partial(_supply, host)))
         findings, _ = causes(evidence)

@@ -174,7 +174,7 @@ def traces(missing: Missing) -> tuple[Trace, ...]:
 def _is_models(missing: Missing) -> bool:
     """By its class's name, or by a name too long to be a coincidence."""
     owner = missing.owner.partition(".")[0]
-    return missing.name.count("_") > 3 or bool(
+    return missing.name.count("_") > 2 or bool(
         re.search(r"\w(For[A-Z]\w+|Model|Config|Tokenizer(Fast)?|Backend)$", owner)
     )
 

@@ -136,7 +136,8 @@ def _mismatched_extension(case: Case) -> Finding:
     if package == "flash-attn":
         fix = (
             "Remove it, and transformers uses PyTorch's own attention. To keep it, reinstall flash-attn "
-            "from a wheel built for this torch, or with --no-build-isolation --no-cache-dir."
+            "from a wheel built for this torch and its C++ ABI (for torch 2.6 or older, flash-attn "
+            "2.7.4.post1 or earlier), or with --no-build-isolation --no-cache-dir."
         )
         return case.finding(summary, fix, [case.uninstall(package)], culprits=[package])
     if package in package_rules() and package_rules()[package].binds_torch:

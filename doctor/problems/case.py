@@ -114,7 +114,7 @@ class Case:
 
     @property
     def system(self) -> System | None:
-        return self.host.os if self.host else self.log.system
+        return self.host.os if self.host else self.log.system or self.log.account.system
 
     @property
     def target(self) -> Host | None:
@@ -139,8 +139,9 @@ class Case:
 
     def installed(self, package: str) -> str | None:
         """Its version. None does not say that it is absent: `lacks` does."""
-        found = self.survey.packages.get(package)
-        return found.version if found else None
+        if found := self.survey.packages.get(package):
+            return found.version
+        return None if self.lacks(package) else self.log.account.versions.get(package)
 
     def lacks(self, package: str) -> bool | None:
         return self.environment.lacks(package) if self.environment else None

@@ -283,11 +283,18 @@ def _conflict(case: Case) -> Finding:
         have = case.installed(package)
         return case.finding(
             f"{package} must be {specifier}{f', and is {found}' if found else ''}.",
-            "Install a release in that range. If pip says that you have one, a second copy is in the way: "
-            "`llmdoctor check` finds it.",
+            "Install a release in that range, and restart Python or the notebook. If pip says that you have "
+            "one, a second copy is in the way: `llmdoctor check` finds it. Or upgrade the package that asks.",
             [case.install(package + specifier)],
             culprits=[package],
             confirmed=have.startswith(found) if have and found else None,
+        )
+    if package == "bitsandbytes" and case.fact("moved"):
+        return case.finding(
+            "The code moves a quantised model with `.to`, which old releases refuse.",
+            "Take that call out, or upgrade transformers (4.45 or later) and bitsandbytes.",
+            [keeping_torch(case, "transformers", package, upgrade=True)],
+            culprits=["transformers", package],
         )
     if package:
         upgrade = keeping_torch(case, package, upgrade=True)
@@ -296,8 +303,8 @@ def _conflict(case: Case) -> Finding:
         )
     if case.fact("resolver"):
         fix = (
-            "Loosen or remove one of the pins that the message names, or give the packages separate "
-            "environments."
+            "Loosen or remove one of the pins that the message names, or take a newer release of the package "
+            "that holds it. Or give the packages separate environments."
         )
         needed = {place.facts["package"] for place in case.log.places("depends on {package}")}
         if (
@@ -395,7 +402,6 @@ PROBLEMS = [
                 when=_about_versions,
             ),
             Wording(
-                "Failed to import {transformers|diffusers}.",
                 "Are this object's requirements defined correctly",
                 "Couldn't build proto file into descriptor pool",
                 "cannot import name '{pipeline|PreTrainedModel|Trainer|AutoModel|AutoTokenizer}{suffix}' "
@@ -410,6 +416,7 @@ PROBLEMS = [
                 weight=Weight.HINT,
                 when=lambda clue: not clue.frames,
                 package="bitsandbytes",
+                moved="yes",
             ),
             Wording(
                 "using an outdated version of gguf-py package",

@@ -194,7 +194,8 @@ def _unreachable(case: Case) -> Finding:
     if case.log.has("offline mode is enabled", "outgoing traffic has been disabled"):
         return case.finding(
             "Offline mode is on, and the model is not in the cache.",
-            "Download it once with offline mode off and without `local_files_only=True`.",
+            "Download it once with offline mode off and without `local_files_only=True`. If you have it, "
+            "give the full path of its folder in place of its name.",
             [case.unset("HF_HUB_OFFLINE"), case.unset("TRANSFORMERS_OFFLINE")],
         )
     if case.log.has("CAS {service|Client} error", "xethub"):
@@ -305,8 +306,8 @@ PROBLEMS = [
         "There is no model of that name, here or on the Hub.",
         "A name that is not an existing folder is looked up on the Hub, so a wrong path ends in a Hub "
         "error. The Hub answers for a private model as it does for a missing one.",
-        "Check the spelling of owner/name and of the revision, or the path. For a private model, "
-        "log in first.",
+        "Check the spelling of owner/name and of the revision. Give a folder by its full path, with forward "
+        "slashes. For a private model, log in first.",
         [
             Wording(_NOT_A_MODEL, when=lambda clue: not _is_gated(clue)),
             Wording(

@@ -159,7 +159,7 @@ PROBLEMS = [
         "flash-attn runs only on recent GPUs, must be built for the exact torch, and can take an hour "
         "to compile. PyTorch's own attention gives the same answers, and is nearly as fast.",
         "Use PyTorch's own attention. If you do need flash-attn, install a wheel built for your "
-        "torch and CUDA.",
+        "torch and CUDA, or build it after torch, with ninja and --no-build-isolation.",
         [
             Wording(
                 "the package flash_attn{_3|} seems to be not installed",
@@ -180,6 +180,7 @@ PROBLEMS = [
             Wording(
                 "Failed {building wheel for|to build} flash{-|_}attn",
                 "Could not build wheels for flash",
+                "Building wheel for flash{-|_}attn ...did not run successfully",
                 weight=Weight.SYMPTOM,
             ),
             Wording(
@@ -203,14 +204,14 @@ PROBLEMS = [
                 "flash{_|-| }attn",
                 "flash{_|-| |}attention",
                 complaint=(*ABSENT, "please install", "pip install", "required", "failed to import"),
-                unless=["attention instead"],
+                unless=["attention instead", "--flash-attn"],
             ),
             hint(
                 "flash-attn",
                 "flash_attn ",
                 "FlashAttention2",
                 complaint=FAILED,
-                unless=["only support", "padding_side", "does not support"],
+                unless=["only support", "padding_side", "does not support", "--flash-attn"],
             ),
             # In llama.cpp, flash_attn is a setting.
             Wording(
@@ -238,7 +239,6 @@ PROBLEMS = [
                 "module 'triton{suffix}' has no attribute",
                 "name '{triton|tl}' is not defined",
                 "DLL load failed while importing libtriton",
-                "Windows not yet supported for torch.compile",
                 "Trying to use the triton backend{ and xpu device|}, but it could not be imported",
                 "triton version must be >=",
                 "Triton is not available for GGUF",

@@ -83,7 +83,10 @@ def _too_old(case: Case) -> Finding:
             "Ollama cannot import this architecture, or has imported it wrongly.", fix, culprits=["ollama"]
         )
     if case.log.has("ollama"):
-        fix = "Upgrade Ollama from https://ollama.com/download, and restart its server."
+        fix = (
+            "Upgrade Ollama from https://ollama.com/download (in Docker, `docker pull ollama/ollama`), and "
+            "restart its server."
+        )
         return case.finding(said, fix, culprits=["ollama"])
     if case.log.has("llama_cpp", _BINDING):
         fix = (
@@ -94,7 +97,8 @@ def _too_old(case: Case) -> Finding:
 
     program = Trouble(case).program
     fix = (
-        f"Update {program}. If it is current, download the GGUF again; a new model may not be supported yet."
+        f"Update {program}. If it has several runtimes, choose the newest. If it is current, download the "
+        "GGUF again; a new model may not be supported yet."
     )
     return case.finding(said, fix if program else None)
 

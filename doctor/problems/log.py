@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from doctor.facts.failure import Frame
 from doctor.facts.host import System
+from doctor.inputs.logs.account import Account, read_account
 from doctor.problems.phrases import anchors_of, fold, pattern
 
 _REACH = 600  # characters on each side of an anchor that a match may span
@@ -98,6 +99,10 @@ class Log:
         """The system that printed the log, where its paths show just one."""
         shown = [system for system, signs in _SYSTEM_SIGNS.items() if re.search(signs, self._flat)]
         return shown[0] if len(shown) == 1 else None
+
+    @cached_property
+    def account(self) -> Account:
+        return read_account(self.lines)
 
     @cached_property
     def python(self) -> str | None:

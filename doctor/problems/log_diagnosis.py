@@ -17,8 +17,9 @@ from doctor.problems.catalogue import PROBLEMS
 from doctor.problems.failure import CHAINED, failure_at, read_log
 from doctor.problems.known_errors import known_errors
 from doctor.problems.log import Log
-from doctor.problems.origin import other_environment, other_machine
+from doctor.problems.origin import other_environment, other_machine, other_versions
 from doctor.problems.problem import Problem, Weight
+from doctor.problems.steps import with_renewal
 from doctor.problems.symptoms import symptom
 
 _MOST_FINDINGS = 3
@@ -51,6 +52,8 @@ def causes(evidence: Evidence) -> tuple[list[Finding], Evidence]:
     elif folder := other_environment(log, evidence.environment):
         evidence = Evidence(evidence.host, log=evidence.log)
         note = f" The log runs in {folder}: activate that environment first."
+    elif other_versions(log, evidence.environment):
+        evidence = Evidence(evidence.host, log=evidence.log)
     if own := next((how for sign, how in _OWN_PYTHONS.items() if log.has(sign)), None):
         note = note if evidence.environment else f" Use the program's own Python: {own}."
     problems = [*known_errors(), *PROBLEMS.values()]
@@ -61,9 +64,12 @@ def causes(evidence: Evidence) -> tuple[list[Finding], Evidence]:
     for hit in hits:
         finding = _finding(hit, Case(evidence, hit.clue), note)
         findings.setdefault(finding.problem, finding)
-    found = list(findings.values())
+    found, whole = list(findings.values()), Case(evidence, Clue(log, 0, {}))
+    if found:
+        is_loose = found[0].severity == "info" and not hits[0].is_known_error
+        found[0] = with_renewal(found[0], whole, is_loose=is_loose)
     if all(each.severity == "info" for each in found):
-        found = _with_guesses(found, hits[0] if hits else None, Case(evidence, Clue(log, 0, {})))
+        found = _with_guesses(found, hits[0] if hits else None, whole)
     return found, evidence
 
 
@@ -97,6 +103,7 @@ def _finding(hit: Hit, case: Case, note: str) -> Finding:
         evidence=_evidence(hit),
         remedy=remedy,
         locations=found.locations or _users_line(failure),
+        confirmed=found.confirmed if case.host or case.environment else None,
     )
 
 

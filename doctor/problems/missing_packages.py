@@ -34,11 +34,16 @@ OWN_MODULES = (
     "helpers",
     "common",
 )
+_IN_EVERY_PYTHON = ("json", "os", "re", "logging", "collections", "functools")
+_BUILDS_ON_TORCH = (
+    "{install|installing|building|build|sync} ...{flash-attn|flash_attn|causal-conv1d|mamba}",
+)
 # What a package says when it lacks the system's library or program that it wraps.
 _OF_THE_SYSTEM = {
     "espeak": ["espeak not installed on your system"],
     "libmagic": ["failed to find libmagic"],
     "libsndfile": ["sndfile library not found"],
+    "pandoc": ["No pandoc was found", "install pypandoc wheels with included pandoc"],
     "poppler": ["Is poppler installed and in PATH"],
     "portaudio": [
         "PortAudio library not found",
@@ -131,6 +136,27 @@ def _asked_for(clue: Clue) -> str | None:
     return next((f"{name}{bound}" for name, bound in words[:1] if is_known(name)), None)
 
 
+def _debian_name(library: str) -> str:
+    """Debian's policy names a package after its library's soname."""
+    soname = re.fullmatch(r"(lib[\w+-]+)\.so\.(\d+)", library.lower().replace("_", "-"))
+    if not soname:
+        return ""
+    return f" (on Debian and Ubuntu, usually {soname[1]}{'-' * soname[1][-1].isdigit()}{soname[2]})"
+
+
+def _extra(case: Case, name: str) -> Finding | None:
+    """As in "Please install vllm[audio]": the package is there, and an optional part of it is not."""
+    asked = re.search(rf"install (?:-\S+ )?({re.escape(name.lower())}\[[\w,-]+\])", case.clue.line)
+    if not (asked and is_known(name)):
+        return None
+    have = case.installed(normalised(name))
+    return case.finding(
+        f"An optional part of {name} is not installed.",
+        f"Install {asked[1]}, and restart the program.",
+        changes=[Change(install=(asked[1] + (f"=={have}" if have else ""),))],
+    )
+
+
 def _missing(case: Case) -> Finding:
     from doctor.problems.plans import gpu_package_remedy  # loads the planner
 
@@ -145,13 +171,20 @@ def _missing(case: Case) -> Finding:
     if case.fact("library"):
         return case.finding(
             f"The system library {name} cannot be found.",
-            "Install the system package that provides it. If conda and pip both changed this environment, "
-            "make a fresh environment instead.",
+            f"Install the system package that provides it{_debian_name(name)}. If conda and pip both changed "
+            "this environment, make a fresh environment instead.",
             culprits=[name],
         )
     if case.fact("module") and case.clue.raised_in("torch/serialization.py"):
         fix = "Load it in the project that saved it, or take a safetensors copy or another model."
         return case.finding(f"The checkpoint holds objects of {name}, a module of its author's.", fix)
+    if extra := _extra(case, name):
+        return extra
+    if case.fact("module") in _IN_EVERY_PYTHON:
+        fix = (
+            "Unset PYTHONHOME and PYTHONPATH, and use the environment's own Python: `python -m pip`, not pip."
+        )
+        return case.finding(f"This Python cannot find {name}, which is a part of itself.", fix)
     package = distribution_meant(name)
     if not (package or case.fact("module")) and (asked := _asked_for(case.clue)):
         summary, fix = f"The program asks for {asked}.", "Install that, and restart the program."
@@ -159,7 +192,7 @@ def _missing(case: Case) -> Finding:
     if not package:
         return _unlisted(case, name)
     if package == "torch" and case.log.has(
-        "pip-build-env", "build wheel", "build backend", "subprocess-exited"
+        "pip-build-env", "build wheel", "build backend", "subprocess-exited", *_BUILDS_ON_TORCH
     ):
         fix = "Install torch first, then install the package with `--no-build-isolation`."
         return case.finding(
@@ -214,7 +247,7 @@ PROBLEMS = [
         "A package that the program needs is not installed.",
         "A program imports a package that this Python lacks. It may have gone to another environment, when "
         "`pip` belongs to a different Python than the one that runs the program.",
-        "Install it, and restart the program or the notebook.",
+        "Install it with the Python that runs the program, and restart the program or the notebook.",
         [
             Wording(
                 "requires the {package} library but it was not found in your environment",
@@ -246,6 +279,7 @@ PROBLEMS = [
                 Wording(*phrases, package=name, weight=Weight.CAUSE)
                 for name, phrases in _OF_THE_SYSTEM.items()
             ),
+            Wording("Dependencies for InstructorEmbedding not found", package="sentence-transformers"),
             Wording("name 'init_empty_weights' is not defined", package="accelerate"),
             Wording("Numpy is not available", beside=[NO_NUMPY], package="numpy"),
             Wording("invalid command 'bdist_wheel'", package="wheel"),

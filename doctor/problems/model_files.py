@@ -366,6 +366,7 @@ PROBLEMS = [
                 "GGUF",
                 "GGML ",
                 complaint=("not support", "nt support", "unsupported", "not a valid", "only support"),
+                unless=["-GGUF' is not a valid"],
             ),
             hint(
                 "file format",
@@ -379,7 +380,14 @@ PROBLEMS = [
             hint(
                 "GGUF",
                 "GGML ",
-                complaint=("outdated", "deprecated", "old format", "no longer", "reconvert", "regenerate"),
+                complaint=(
+                    "outdated",
+                    "deprecated",
+                    "old format",
+                    "no longer sup",
+                    "reconvert",
+                    "regenerate",
+                ),
             ),
         ],
         _wrong_format,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from datetime import date
 from functools import cache, cached_property
@@ -201,6 +202,8 @@ class NameHistory:
                 fix = f"Your project pins {self.library}, so install {back}, from before it needed that."
             else:
                 fix += f" Or keep it, and install {back}."
+        elif suspects := [each._asker_before(release.date) for each in self._suspects()]:
+            fix += f" Or keep it, and hold back the package that asks: {' or '.join(filter(None, suspects))}."
         if least := self._python_needed(release.python):
             fix = f"That needs Python {least} or later, so make a new environment:"
             command = self.case.command(
@@ -253,6 +256,8 @@ class NameHistory:
         else:
             if not (self.failure.frames or edit.startswith("upgrade")):
                 edit = f"upgrade the package that uses it, or in your own code {edit}"
+            if callers := list(filter(None, (each._asker_after() for each in self._suspects()))):
+                edit = edit.replace("that uses it", f"that uses it ({' or '.join(callers)})")
             fix = f"{edit}. Or keep the code as it is, and {back}:" if changes else f"{edit}, or {back}."
         return self._finding(summary, fix[0].upper() + fix[1:], changes, is_new=True, code=code)
 
@@ -334,6 +339,14 @@ class NameHistory:
         python = self.case.environment.version if self.case.environment else self.case.log.python
         least = re.search(r">= ?(3\.\d+)", requires)
         return least[1] if least and older(python, least[1]) else None
+
+    def _suspects(self) -> Iterator[NameHistory]:
+        """Where the traceback is cut off: as if asked by each usual caller that does import the name."""
+        for name in known("usual-callers") if self.missing.module and not self.failure.frames else ():
+            as_asked = copy(self)
+            as_asked._asker = name
+            if name != self.library and as_asked._asking_releases():
+                yield as_asked
 
     def _asker_date(self) -> str | None:
         history, have = history_of(self._asker or ""), self.case.installed(self._asker or "")

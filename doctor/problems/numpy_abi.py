@@ -61,7 +61,11 @@ def _in_log(case: Case) -> Finding:
     built = next((distribution_meant(name) for name in case.clue.packages if name != "numpy"), None)
     if case.log.has("Numpy is not available", "Failed to initialize NumPy"):
         built = "torch"
-    return replace(_built_for_numpy_1(case, built), confirmed=True if have else None)
+    found = _built_for_numpy_1(case, built)
+    if not have and case.clue.says("failed to import") and not case.log.has("NumPy 2", "_ARRAY_API"):
+        fix = f"{found.remedy.summary} If you have NumPy 1 already, it is too old: upgrade it to 1.26.4."
+        found = replace(found, remedy=replace(found.remedy, summary=fix))
+    return replace(found, confirmed=True if have else None)
 
 
 PROBLEMS = [

@@ -50,6 +50,8 @@ def other_machine(log: Log, host: Host | None) -> str | None:
         return None
     if log.system and log.system != host.os:
         return f"it was printed on {SYSTEMS[log.system]}, and this machine runs {SYSTEMS[host.os]}"
+    if not log.system and log.account.system not in (None, "linux", host.os):  # Linux runs inside the others
+        return f"it tells of {SYSTEMS[log.account.system]}, and this machine runs {SYSTEMS[host.os]}"
     if host.os != "macos" and log.has(
         "MPS backend out of memory", "the MPS {backend|device|framework}", "MPS does not support", " on MPS"
     ):
@@ -90,3 +92,13 @@ def other_environment(log: Log, environment: Environment | None) -> str | None:
         if tail.startswith(prefix) or any(own.endswith(tail) for own in ours):
             return None
     return folders[-1] if folders else None
+
+
+def other_versions(log: Log, environment: Environment | None) -> bool:
+    """Its writer names a release that this environment does not have, so theirs is another."""
+    if environment is None or environment.described or log.has("-packages/"):
+        return False
+    return any(
+        not f"{environment.version_of(name)}.".replace("+", ".").startswith(f"{version}.")
+        for name, version in log.account.versions.items()
+    )

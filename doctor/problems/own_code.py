@@ -48,6 +48,9 @@ def _advise(case: Case) -> Finding:
             "Look at the last line of your own code in the traceback. If the code is someone else's, get its "
             "newest version (`git pull`), and the settings and model files that belong to that."
         )
+    elif not (fix or case.clue.frames):
+        fix = "If the code is yours, look at its last line in the traceback."
+        return case.finding(fix=fix, severity="info" if case.log.account.words else "error")
     return case.finding(fix=fix)
 
 
@@ -91,8 +94,11 @@ PROBLEMS = [
                 "maximum context length is {count} tokens",
                 "exceed{s|} {the available |}context {window|size}",
                 "is longer than the maximum model length",
+                "prompt is too long ({count} tokens",
+                "llama_tokenize: too many tokens",
                 "Input length of input_ids is {count}, but `max_length` is set to",
-                remedy="Shorten the input, set `max_new_tokens`, or raise the context length.",
+                remedy="Shorten the input, set `max_new_tokens`, or raise the context length "
+                "(max_model_len, n_ctx, -c).",
             ),
             Wording(
                 "index out of range in self",
@@ -101,7 +107,8 @@ PROBLEMS = [
                 "Target {count} is out of bounds",
                 remedy="An index is out of range: an input longer than the model's limit, a token "
                 "added without `resize_token_embeddings`, or a label past the last class. On the CPU the "
-                "traceback shows where.",
+                "traceback shows where. If it runs there, turn off FlashAttention "
+                '(attn_implementation="eager"), and use the transformers that the code was written for.',
             ),
             Wording(
                 "Expected tensor for argument #1 'indices' to have one of the following scalar types",

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from doctor.data import load
 from doctor.facts.evidence import Evidence
 from doctor.facts.failure import Frame
+from doctor.facts.finding import Finding
 from doctor.facts.known_packages import distribution_meant, is_known, needs_torch
 from doctor.problems.case import Case, Clue
 from doctor.problems.failure import last_failure, read_log
@@ -24,12 +26,14 @@ _MOST_FIRST_STEPS = 4
 # What code raises when it meets other code than it was written for. Bad input raises other errors.
 _AT_ODDS = ("AttributeError", "ImportError", "KeyError", "ModuleNotFoundError", "NameError", "TypeError")
 _ADVISES = (
-    r"(?:^|[.!:;,] )((?:[Pp]lease|Try|Consider|Make sure|Use|Set|Pass|You (?:must|should|need to|have to))"
-    r" .{10,250}?)(?:\.(?: |$)|$)"
+    r"(?:^|[.!:;,] )((?:[Pp]lease|Try|Consider|Make sure|[Uu]se|Set|Pass(?! argument)"
+    r"|You (?:must|should|need to|have to)) .{10,250}?)(?:\.(?: |$)|$)"
 )
+_RENEWS = r"(?i)go back|downgrade"
 _UPDATED = (
     r"(?:since|after|once) (?:an? |the )?([\w.-]+) (?:was |is |got )?(?:updat|upgrad)",
     r"(?:updat|upgrad|mov)(?:ed|ing) (?:to (?:the )?(?:latest |newest )?)?([\w.-]+)",
+    r"\bsince ([\w.-]+) v?\d",
 )
 # Advice that cures nothing, and what a stranger's log must not get us to repeat: an address or an install.
 _NOT_REPEATED = (
@@ -43,7 +47,20 @@ def first_steps(evidence: Evidence) -> list[str]:
     trouble = Trouble(Case(evidence, Clue(read_log(evidence.log or ""), 0, {})))
     if not (trouble.failure or trouble.subjects & {"failure", "program", "library"}):
         return []
-    return trouble.steps(load("symptoms")["unexplained"])[:_MOST_FIRST_STEPS]
+    return trouble.steps(load("symptoms")["unexplained"], _MOST_FIRST_STEPS)
+
+
+def with_renewal(finding: Finding, case: Case, *, is_loose: bool) -> Finding:
+    """A loose resemblance may mislead, and a cause that came with an update goes when the update does."""
+    remedy, quoted = finding.remedy, finding.evidence.lower().replace("`", "")
+    own_words = case.log.account.words.replace(quoted, "")
+    if not (is_loose or (own_words.strip() and not finding.changes)) or re.search(_RENEWS, remedy.summary):
+        return finding
+    trouble = Trouble(case)
+    if not (trouble.about and (is_loose or re.search(trouble.table["shows"]["regression"], own_words))):
+        return finding
+    summary = f"{remedy.summary.rstrip(':.')}. If that does not help: {trouble.renewal}"
+    return replace(finding, remedy=replace(remedy, summary=summary))
 
 
 class Trouble:
@@ -56,17 +73,27 @@ class Trouble:
         self.said = said[: _LONGEST_REPORT // 2] + said[_LONGEST_REPORT // 2 :][-_LONGEST_REPORT // 2 :]
         self.text = self.said.lower()
 
-    def steps(self, rows: Sequence[SymptomsStepsRow]) -> list[str]:
+    def steps(self, rows: Sequence[SymptomsStepsRow], most: int) -> list[str]:
+        steps = list(dict.fromkeys(self._worded([*self.table["first"], *rows], renewal=self.renewal)))
+        # Particular guesses must not crowd out the commonest cure.
+        return [*steps[: most - 1], self.renewal] if self.renewal in steps[most:] else steps[:most]
+
+    @cached_property
+    def renewal(self) -> str:
+        """Another release of what is most likely at fault."""
+        return self._worded(self.table["renewing"])[0]
+
+    def _worded(self, rows: Sequence[SymptomsStepsRow], **more: str) -> list[str]:
         library, caller = [*self._libraries, None, None][:2]
         words = {"program": self.program, "library": library, "caller": caller, "upgrade": self._upgrade}
-        words |= {"advice": self._advice, "updated": self._updated}
+        words |= {"advice": self._advice, "updated": self._updated, **more}
         chosen = (
             row["do"]
             for row in rows
             if self.subjects >= set(row.get("for", "").split())
             and not self.subjects & set(row.get("not", "").split())
         )
-        return [step.format(**words) for step in chosen]
+        return [step.format(**words, programs=" and ".join(self._programs[:2])) for step in chosen]
 
     @cached_property
     def about(self) -> set[str]:
@@ -86,6 +113,9 @@ class Trouble:
             "unknown-cpu": flags is None,
             "caller": self._modules and self._libraries[1:],
             "model-code": MODELS_CODE in self._modules,
+            "by-transformers": self._libraries[:1] == ["transformers"],
+            "program-first": self._program_leads,
+            "library-too": self._program_leads and {*self._libraries[:1]} - {"transformers", self._updated},
             "outgrown": self._is_outgrown,
             "lacks-a-name": failure and failure.missing and failure.missing.kind != "attribute",
             "undefined": failure and failure.exception == "NameError" and not failure.packages,
@@ -104,18 +134,18 @@ class Trouble:
     def _updated(self) -> str | None:
         """The package whose update the user blames. It is often not the one that fails."""
         words = (word.rstrip(".") for sign in _UPDATED for word in re.findall(sign, self.text))
-        named = (distribution_meant(word) for word in words)
-        return next((name for name in named if name and self._is_a_library(name)), None)
+        return next(filter(None, map(self._library_meant, words)), None)
 
-    def _is_a_library(self, name: str) -> bool:
+    def _library_meant(self, word: str) -> str | None:
         """Other packages have names that are ordinary words."""
-        return needs_torch(name) or name in self.table["libraries"]
+        name = self.table["spelt"].get(word) or distribution_meant(word)
+        return name if name and (needs_torch(name) or name in self.table["libraries"]) else None
 
     @property
     def _is_outgrown(self) -> bool:
         """A newer release broke it. Code that builds on transformers is more often behind it than ahead."""
         failure = self.failure
-        if "regression" in self._matching("shows"):
+        if re.search(self.table["shows"]["regression"], self.case.log.account.words):
             return True
         if any(".dev" in (self.case.installed(name) or "") for name in self._libraries[:1]):
             return True
@@ -123,12 +153,25 @@ class Trouble:
             return True  # a library calls somebody's subclass in a new way
         return bool(failure and failure.exception in _AT_ODDS and self._libraries[:1] == ["transformers"])
 
-    def _matching(self, signs: Literal["about", "shows", "programs"]) -> list[str]:
+    def _matching(self, signs: Literal["about", "shows"]) -> list[str]:
         return [name for name, sign in self.table[signs].items() if re.search(sign, self.text)]
 
     @cached_property
+    def _programs(self) -> list[str]:
+        """People name what they run before what it runs on."""
+        seen = {name: re.search(sign, self.text) for name, sign in self.table["programs"].items()}
+        return [name for _, name in sorted((found.start(), name) for name, found in seen.items() if found)]
+
+    @property
     def program(self) -> str | None:
-        return next(iter(self._matching("programs")), None)
+        return next(iter(self._programs), None)
+
+    @property
+    def _program_leads(self) -> bool:
+        if not (self.program and (named := re.search(self.table["programs"][self.program], self.text))):
+            return False
+        before = self.text[: named.start()].replace("_", "-")
+        return not any(library in before for library in self._libraries[:1])
 
     @cached_property
     def _frames(self) -> list[Frame]:
@@ -146,12 +189,15 @@ class Trouble:
         found = [
             package_of(one) for one in self._modules if one not in (MODELS_CODE, *self.table["carriers"])
         ]
-        if not (found or self.program):
+        if not found:
             text = "\n".join(self.case.log.lines)[:_LONGEST_REPORT].lower()
-            words = Counter(re.findall(r"[a-z][\w-]{2,40}", text.replace("faster whisper", "faster-whisper")))
+            for program in self._programs:  # Langchain-Chatchat is not langchain
+                text = re.sub(rf"\S*(?:{self.table['programs'][program]})", "", text)
+            text = re.sub(r"\b(faster|sentence) (?=whisper|transformers)", r"\1-", text)
+            words = Counter(re.findall(r"[a-z][\w-]{2,40}", text))
             del words["whisper"]  # the model, which many programs run
-            named = (distribution_meant(word) for word, _ in words.most_common())
-            found = [one for one in named if one and self._is_a_library(one)]
+            named = (self._library_meant(word) for word, _ in words.most_common())
+            found = list(filter(None, named))
         return [name for name in dict.fromkeys(found) if name not in self.table["carriers"]]
 
     @property

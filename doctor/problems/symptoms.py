@@ -25,7 +25,7 @@ def symptom(case: Case) -> Finding | None:
     evidence = said[: found.end()].rpartition("\n")[2][-200:] + said[found.end() :].partition("\n")[0][:100]
     if row["problem"] in ("gpu-not-used", "slow-generation") and (fault := _fault_here(case, trouble.about)):
         return replace(fault, evidence=evidence, confirmed=True)
-    steps = trouble.steps(row["steps"])[: table["most_steps"]]
+    steps = trouble.steps(row["steps"], table["most_steps"])
     fix = "\n".join(["Try these in order.", *(f"{at}. {step}" for at, step in enumerate(steps, 1))])
     return case.finding(row.get("summary"), fix, problem=row["problem"], severity="info", evidence=evidence)
 

@@ -83,8 +83,8 @@ def _windows_dll(case: Case) -> Finding:
     commands = system_install("c-runtime", case.target)
     if case.log.has("fbgemm.dll"):
         fix = (
-            "One release of torch needs an OpenMP library that it does not bring. Upgrade torch; take no "
-            "DLL from a download site."
+            "torch 2.4.0 needs an OpenMP library that it does not bring. Upgrade torch, or go back to 2.3.1; "
+            "take no DLL from a download site."
         )
         return case.finding(fix=fix, commands=[*commands, case.doctor("fix")], culprits=["torch"])
     return case.finding(commands=commands, culprits=[distribution_meant(binary_owner(case.clue))])

@@ -38,6 +38,7 @@ _PACKAGES: dict[str, dict[str, str]] = {
     "ffmpeg": {"apt": "ffmpeg", "pacman": "ffmpeg", "macos": "ffmpeg"},
     "espeak": {**dict.fromkeys(_INSTALL, "espeak-ng"), "windows": "eSpeak-NG.eSpeak-NG"},
     "libmagic": {"apt": "libmagic1", "dnf": "file-libs", "pacman": "file", "macos": "libmagic"},
+    "pandoc": {**dict.fromkeys(("apt", "dnf", "macos"), "pandoc"), "windows": "JohnMacFarlane.Pandoc"},
     "poppler": {"apt": "poppler-utils", "dnf": "poppler-utils", "pacman": "poppler", "macos": "poppler"},
     "portaudio": {
         "apt": "portaudio19-dev",

@@ -275,7 +275,7 @@ PROBLEMS = [
                 "add_code_sample_docstrings() got an unexpected keyword argument",
                 "Can't get attribute ... on <module 'transformers.",
                 "{forward|compute_loss|training_step}() got an unexpected keyword argument "
-                "'{num_items_in_batch|cache_position|position_embeddings|seq_len}",
+                "'{num_items_in_batch|cache_position|position_embeddings|seq_len|padding_mask}",
                 "Tokenizer' object has no attribute '{sp_model|sp_tokenizer|tokenizer}'",
                 "object has no attribute '_supports_{sdpa|flash_attn}",
                 "'DynamicCache' object {is not subscriptable|has no attribute}",

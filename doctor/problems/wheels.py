@@ -187,7 +187,8 @@ def _python(case: Case) -> Finding:
         fix = (
             "Download the wheel whose name fits your Python and system (cp312 is Python 3.12; "
             "`python -m pip debug --verbose` lists what fits), and keep its name. Or use the Python that "
-            "this one names."
+            "this one names. On a Mac, an arm64 wheel needs an arm64 Python (for conda, "
+            "CONDA_SUBDIR=osx-arm64)."
         )
         return case.finding(summary, fix, culprits=[package])
     if plan and python and series(plan.python) != series(python):
@@ -207,6 +208,15 @@ def _platform(case: Case) -> Finding:
             [case.install("triton-windows")] if windows else [],
             culprits=[package],
         )
+    if (case.fact("package") or "").startswith("mlx") or case.log.has("macosx_{suffix}_x86_64`"):
+        fix = (
+            'It needs a Mac with Apple silicon, a current macOS, and an arm64 Python. If `python -c "import '
+            'platform; print(platform.machine())"` says x86_64, make the environment again with a native one '
+            "(for conda, CONDA_SUBDIR=osx-arm64)."
+        )
+        return case.finding(
+            "There is no build of it for this system or this Python.", fix, culprits=[package]
+        )
     if re.search(r"==[\d.]{1,12}\+", case.clue.line):
         fix = (
             "Such builds are only on PyTorch's own index, and not for macOS. Drop the + and what follows "
@@ -221,7 +231,7 @@ def _platform(case: Case) -> Finding:
     if case.clue.says("incompatible architecture"):
         fix = (
             "Make the environment again with a Python of the Mac's own architecture, and install "
-            "without the cache."
+            "without the cache. For llama-cpp-python, set CMAKE_ARGS=-DCMAKE_OSX_ARCHITECTURES=arm64 too."
         )
         return case.finding(
             "The package was built for the other kind of Mac processor.", fix, ["llmdoctor check"]

@@ -1,6 +1,7 @@
 """What to try, where no cause is known."""
 
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 
@@ -54,10 +55,17 @@ def test_a_text_without_trouble_gets_nothing():
 
 def test_every_step_has_its_words():
     table = load("symptoms")
-    for step in [*table["unexplained"], *(step for row in table["symptoms"] for step in row["steps"])]:
+    gives = {"library": ["upgrade"], "program-first": ["programs"], "library-too": ["library", "upgrade"]}
+    lists = [
+        table["renewing"],
+        table["first"],
+        table["unexplained"],
+        *(row["steps"] for row in table["symptoms"]),
+    ]
+    for step in chain(*lists):
         needs = step.get("for", "").split()
-        words = {name: "x" for name in ("program", "library", "caller", "advice", "updated") if name in needs}
-        assert "{" not in step["do"].format(**words, **({"upgrade": ""} if "library" in needs else {}))
+        words = ["renewal", *needs, *(word for need in needs for word in gives.get(need, ()))]
+        assert "{" not in step["do"].format(**dict.fromkeys(words, "x"))
 
 
 @pytest.mark.parametrize(
@@ -200,3 +208,24 @@ def test_a_package_that_misses_a_part_of_itself_is_not_sent_to_an_old_release():
 def test_a_memory_fault_on_rocm_blames_the_build_only_under_an_override(before, severity):
     found = first(f"{before}Memory access fault by GPU node-1 (Agent handle: 0x55d) on address 0x7f.")
     assert (found.problem, found.severity) == ("rocm-unsupported-gpu", severity)
+
+
+@pytest.mark.parametrize(
+    ("message", "remedy"),
+    [
+        ("ImportError: Please install vllm[audio] for audio support", "Install vllm[audio]"),
+        ("ImportError: libzebra2.so.4: cannot open shared object file: No such file", "libzebra2-4"),
+        ("ModuleNotFoundError: No module named 'json'", "PYTHONHOME"),
+        ("ERROR: No matching distribution found for mlx", "arm64 Python"),
+        ("ImportError: cannot import name 'EncoderDecoderCache' from 'transformers'", "peft==0.13.2"),
+        ("ImportError: cannot import name 'top_k_top_p_filtering' from 'transformers'", "trl>="),
+    ],
+)
+def test_a_missing_part_is_named(message, remedy):
+    assert remedy in first(message).remedy.summary
+
+
+def test_a_cause_that_came_with_an_update_may_go_with_it():
+    error = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+    assert "release of vllm" in first(f"After upgrading vllm it stops. // {error}").remedy.summary
+    assert "release" not in first(f"I run vllm. // {error}").remedy.summary

@@ -42,7 +42,6 @@ FORKED = ("DataLoader worker", "forked subprocess")
 NO_DRIVER_LIBRARY = (
     "libcuda.so{.1|}: cannot open shared object file",
     "libnvidia-ml.so{.1|}: cannot open shared object file",
-    "libcuda.so cannot found",
     "NVMLError_LibraryNotFound",
     "NVML Shared Library Not Found",
 )
@@ -160,6 +159,8 @@ def _mismatch(case: Case) -> Finding:
         f"{OFF_THE_PATH.summary} In an image, that is /usr/local/cuda/compat. If there is none and the "
         "driver has just been updated, restart."
     )
+    if case.clue.says("804", "forward compat"):  # a compat library is used only where it is the newer
+        fix = f"Upgrade the host's driver, or use an earlier image, built for the driver's CUDA. Else: {fix}"
     return case.finding(fix=fix, commands=OFF_THE_PATH.commands)
 
 
@@ -211,7 +212,6 @@ PROBLEMS = [
             ),
             Wording(
                 "No NVIDIA GPU detected",
-                "No NVIDIA/AMD GPU detected",
                 "kernel driver does not appear to be running on this host",
                 "Could not find cuda drivers on your machine",
                 weight=Weight.WARNING,

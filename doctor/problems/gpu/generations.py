@@ -171,7 +171,7 @@ def _feature(case: Case) -> Finding:
         name, what, fix = (
             "flash-attention",
             "FlashAttention",
-            "Use PyTorch's own attention, which runs anywhere.",
+            "Use PyTorch's own attention, which runs anywhere. If you cannot choose, uninstall flash-attn.",
         )
         code = ['model = AutoModelForCausalLM.from_pretrained(name, attn_implementation="sdpa")']
     elif case.clue.says("bfloat16", "bf16", "16bf"):

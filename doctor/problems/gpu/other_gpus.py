@@ -33,6 +33,11 @@ from doctor.problems.problem import (
     hint,
 )
 
+_OTHER_BACKEND = (
+    "Use the program's Vulkan backend, or another release or build of it whose ROCm lists the card. Hide "
+    f"built-in graphics with HIP_VISIBLE_DEVICES. On Linux, {amd.OVERRIDE} can name a listed relative."
+)
+
 
 def _gfx_in_log(case: Case) -> str | None:
     """Only where the log names one target: a list of several is the build's, not the card's."""
@@ -46,7 +51,7 @@ def _unsupported(case: Case) -> Finding:
     gfx = case.fact("gfx") or next(iter(ours), None) or _gfx_in_log(case)
     summary = f"This ROCm build has no code for the card ({gfx})." if gfx else None
     confirmed = gfx in ours if ours else None
-    of_torch = not case.log.has("ggml", "ollama")
+    of_torch = not case.log.has("ggml", "ollama", "llama{.cpp|-server}", "kobold", "LM Studio")
     if of_torch and (fault := unsuitable_torch(case)):
         return replace(fault, severity="error", confirmed=True)
     if of_torch and host and ours and (plan := case.plan()) and plan.accelerator == "rocm":
@@ -56,6 +61,8 @@ def _unsupported(case: Case) -> Finding:
                 summary, "Set this before Python starts.", changes=[change], confirmed=confirmed
             )
         return replace(other_torch(case, host, "rocm", summary), confirmed=confirmed)
+    if not of_torch and case.system == "windows":  # where ROCm does not read the override
+        return case.finding(summary, _OTHER_BACKEND, confirmed=confirmed)
     if override := amd.override_for(gfx, unplanned=True):
         fix = (
             f"Have ROCm use the code of the card's nearest relative, {override.runs_as}. AMD does not "
@@ -66,7 +73,7 @@ def _unsupported(case: Case) -> Finding:
         machine = machine_in_log(case, Gpu(vendor="amd", name="card", gfx=gfx), "amdgpu")
         if support_for("rocm").cards(machine):
             return other_torch(case, machine, "rocm", summary)
-    return case.finding(summary, commands=["llmdoctor check"])
+    return case.finding(summary, None if of_torch else _OTHER_BACKEND, ["llmdoctor check"])
 
 
 def _permissions(case: Case) -> Finding:
