@@ -100,8 +100,8 @@ RuntimesGgufSizedAs = TypedDict("RuntimesGgufSizedAs", {"source": str, "never_pl
 RuntimesGguf = TypedDict("RuntimesGguf", {"source": str, "base_bytes": int, "gpu_base_bytes": int, "values_a_token": int, "share": list[float], "seconds_a_layer": list[float], "cache_reads": float, "gpu": NotRequired[dict[str, Any]], "least_nvidia": RuntimesGgufLeastNvidia, "bits_a_weight": RuntimesGgufBitsAWeight, "sized_as": RuntimesGgufSizedAs})
 Runtimes = TypedDict("Runtimes", {"transformers": RuntimesTransformers, "gguf": RuntimesGguf})
 SymptomsStepsRow = TypedDict("SymptomsStepsRow", {"for": NotRequired[str], "not": NotRequired[str], "do": str})
-SymptomsSymptomsRow = TypedDict("SymptomsSymptomsRow", {"problem": str, "summary": NotRequired[str], "signs": list[str], "steps": list[SymptomsStepsRow]})
-Symptoms = TypedDict("Symptoms", {"source": str, "most_steps": int, "about": dict[str, str], "shows": NotRequired[dict[str, str]], "programs": NotRequired[dict[str, str]], "libraries": NotRequired[list[str]], "spelt": NotRequired[dict[str, str]], "carriers": NotRequired[list[str]], "renewing": NotRequired[list[SymptomsStepsRow]], "first": NotRequired[list[SymptomsStepsRow]], "unexplained": NotRequired[list[SymptomsStepsRow]], "symptoms": list[SymptomsSymptomsRow]})
+SymptomsSymptomsRow = TypedDict("SymptomsSymptomsRow", {"problem": str, "summary": NotRequired[str], "signs": list[str], "cues": NotRequired[list[list[str]]], "steps": list[SymptomsStepsRow]})
+Symptoms = TypedDict("Symptoms", {"source": str, "most_steps": int, "about": dict[str, str], "shows": NotRequired[dict[str, str]], "programs": NotRequired[dict[str, str]], "binaries": NotRequired[list[str]], "libraries": NotRequired[list[str]], "spelt": NotRequired[dict[str, str]], "carriers": NotRequired[list[str]], "renewing": NotRequired[list[SymptomsStepsRow]], "first": NotRequired[list[SymptomsStepsRow]], "unexplained": NotRequired[list[SymptomsStepsRow]], "symptoms": list[SymptomsSymptomsRow]})
 Vendors = TypedDict("Vendors", {"source": str, "rows": list[dict[str, Any]]})
 
 @overload

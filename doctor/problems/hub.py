@@ -191,6 +191,9 @@ def _unreachable(case: Case) -> Finding:
             "for the client."
         )
         return case.finding("Ollama's registry did not answer.", fix)
+    if re.search(r"\b50[0234] server error", case.clue.line):
+        fix = "Wait a while and try again. For a model that is in the cache already, set HF_HUB_OFFLINE=1."
+        return case.finding("The Hub, or a proxy before it, answered with a fault of its own.", fix)
     if case.log.has("offline mode is enabled", "outgoing traffic has been disabled"):
         return case.finding(
             "Offline mode is on, and the model is not in the cache.",

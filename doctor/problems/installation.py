@@ -118,7 +118,8 @@ def _misses_itself(clue: Clue) -> bool:
     part = "name" in clue.facts or "." in clue.facts["module"]
     if clue.says("has no attribute"):  # only while it is being imported, by nothing but itself
         return clue.packages == [top(clue)] and clue.frames[0].package == top(clue) and _importing(clue)
-    return part and clue.packages[:1] == [top(clue)]
+    # transformers' lazy loader only repeats the error of whichever module it was loading.
+    return part and clue.packages[:1] == [top(clue)] and clue.frames[0].function != "_get_module"
 
 
 def _importing(clue: Clue) -> bool:

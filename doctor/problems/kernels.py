@@ -75,7 +75,7 @@ def _triton(case: Case) -> Finding:
         commands = [case.uninstall("triton"), case.install("--upgrade", "triton-windows")]
         fix = (
             "On Windows, Triton is the package triton-windows. Its README says which release "
-            "suits each torch."
+            "suits each torch. Or turn torch.compile off."
         )
         planned = gpu_package_remedy(case, "triton-windows", "") if case.lacks("triton-windows") else None
         if planned and planned.changes:

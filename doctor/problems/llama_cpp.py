@@ -47,6 +47,14 @@ def _build(case: Case) -> Finding:
             "C++ runtime. Or build it again, for the CPU:"
         )
         return case.finding("Windows cannot load llama.dll.", fix, _rebuild(case), culprits=[_BINDING])
+    if not case.log.has(_BINDING, "llama_cpp", "python", "pip ") and not case.installed(_BINDING):
+        fix = (
+            "Take the program's newest ready-made build for your card (CUDA, ROCm, Vulkan or Metal), with "
+            "all of its libraries. Or update its source, delete the build folder (or `make clean`), and "
+            "build it with a current compiler and CMake; for a GPU, with its toolkit and -DGGML_CUDA=ON or "
+            "-DGGML_VULKAN=ON."
+        )
+        return case.finding(fix=fix)
     host = seen_host(case)
     if host and host.usable_gpus("nvidia"):
         fix = f"Build it again for CUDA, which needs the CUDA toolkit. {_NO_BUILD}"

@@ -66,8 +66,7 @@ def causes(evidence: Evidence) -> tuple[list[Finding], Evidence]:
         findings.setdefault(finding.problem, finding)
     found, whole = list(findings.values()), Case(evidence, Clue(log, 0, {}))
     if found:
-        is_loose = found[0].severity == "info" and not hits[0].is_known_error
-        found[0] = with_renewal(found[0], whole, is_loose=is_loose)
+        found[0] = with_renewal(found[0], whole, is_general=not hits[0].is_known_error)
     if all(each.severity == "info" for each in found):
         found = _with_guesses(found, hits[0] if hits else None, whole)
     return found, evidence

@@ -62,7 +62,8 @@ def _wrong_format(case: Case) -> Finding:
     if case.log.has("ggml", "llama_model_load", "gguf_init", "llama.cpp", "ollama", "invalid file magic"):
         fix = (
             "llama.cpp and Ollama read current GGUF files. Download a recent GGUF copy of the model, with "
-            "all its parts."
+            "all its parts, and give the path of that file. Safetensors, an adapter's too, must be converted "
+            "to GGUF first."
         )
         return case.finding(fix=fix)
     if case.clue.says("gguf model with architecture"):

@@ -23,6 +23,7 @@ from doctor.problems.stack import known, newest_transformers, objector, older
 _NUMBER = r"\d[a-z]?"  # as in Gemma3 and Gemma3n
 _SHORTEST = 5  # letters; shorter names are one slip from too many others
 _LONG_LIFE = 730  # days
+_PYTHONS_OWN = ("bool", "float", "int", "str")  # NumPy has classes of these names
 _BUILT_FOR_ONE_TORCH = ("torchvision", "torchaudio")
 FOUNDATIONS = ("torch", "transformers")  # other libraries copy the names of their classes
 MODELS_CODE = "transformers_modules"
@@ -72,7 +73,7 @@ class NameHistory:
         asker = self.failure.asker
         if self.missing.module and asker and asker.package and package_of(asker.package) == self.library:
             return None  # it misses a part of itself, so its files are of two releases
-        if self.missing.owner and not self._may_be_ours:
+        if self.missing.owner in _PYTHONS_OWN or (self.missing.owner and not self._may_be_ours):
             return None
         if not self.trace.having:
             return self._never_had()

@@ -14,6 +14,18 @@ from doctor.problems.problem import Problem, Stage, Weight, Wording, hint, in_en
 from doctor.problems.stack import known
 
 NO_NUMPY = "No module named 'numpy' (Triggered"
+_OF_A_NEWER = (
+    "numpy._core",
+    "api version",
+    "expected 88",
+    "or newer",
+    "named numpy.exceptions",
+    "named numpy.strings",
+    "named numpy.lib.array_utils",
+    "attribute dtypes",
+    "attribute exceptions",
+    "attribute _core",
+)
 
 
 def _built_for_numpy_1(case: Case, package: str | None) -> Finding:
@@ -49,9 +61,7 @@ def _in_environment(case: EnvironmentCase) -> Iterator[Finding]:
 
 def _in_log(case: Case) -> Finding:
     have = case.installed("numpy")
-    if case.clue.says("numpy._core", "api version", "expected 88", "or newer") or (
-        have and have.startswith("1.")
-    ):
+    if case.clue.says(*_OF_A_NEWER) or (have and have.startswith("1.")):
         return case.finding(
             "A package or a saved file needs a newer NumPy.",
             "Upgrade NumPy. If torch is too old for that, `llmdoctor fix` finds versions that agree.",

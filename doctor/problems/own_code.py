@@ -77,7 +77,9 @@ PROBLEMS = [
             Wording(
                 "Expected all tensors to be on the same device",
                 "Input type (...) and weight type (...) should be the same",
-                remedy="Move the model and its inputs to one device: `inputs.to(model.device)`.",
+                remedy="Move the model and its inputs to one device: `inputs.to(model.device)`. If they are "
+                "there, a device_map may lack one of its layers: give it one card, or use the transformers "
+                "that the code was written for, which is often an older one.",
             ),
             Wording(
                 "Placeholder storage has not been allocated on MPS device",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from doctor.data import load
 from doctor.facts.evidence import Evidence
 from doctor.facts.failure import Frame
-from doctor.facts.finding import Finding
+from doctor.facts.finding import Finding, Remedy
 from doctor.facts.known_packages import distribution_meant, is_known, needs_torch
 from doctor.problems.case import Case, Clue
 from doctor.problems.failure import last_failure, read_log
@@ -30,10 +30,31 @@ _ADVISES = (
     r"|You (?:must|should|need to|have to)) .{10,250}?)(?:\.(?: |$)|$)"
 )
 _RENEWS = r"(?i)go back|downgrade"
+# In somebody else's program these are often its own faults, which come and go with its releases.
+_OFTEN_MENDED = (
+    "corrupt-download",
+    "cpu-instruction-missing",
+    "dtype-unsupported-on-device",
+    "gpu-arch-too-new",
+    "gpu-too-old-for-feature",
+    "gpus-cannot-communicate",
+    "llama-cpp-build",
+    "llama-cpp-too-old",
+    "no-wheel-for-platform",
+    "not-environment",
+    "remote-code-required",
+    "rocm-permissions",
+    "rocm-unsupported-gpu",
+    "system-library-too-old",
+    "windows-dll",
+    "wrong-format-for-runtime",
+)
 _UPDATED = (
     r"(?:since|after|once) (?:an? |the )?([\w.-]+) (?:was |is |got )?(?:updat|upgrad)",
     r"(?:updat|upgrad|mov)(?:ed|ing) (?:to (?:the )?(?:latest |newest )?)?([\w.-]+)",
-    r"\bsince ([\w.-]+) v?\d",
+    r"\bsince (?:about )?([\w.-]+) v?\d",
+    r"\b(?:with|on|from) ([\w.-]+) v?[\d.]+ (?:on\b|(?:or|and) (?:later|newer|above))",
+    r"\ba (?:new|newer|recent) ([\w.-]+) (?:version|release)",
 )
 # Advice that cures nothing, and what a stranger's log must not get us to repeat: an address or an install.
 _NOT_REPEATED = (
@@ -50,14 +71,22 @@ def first_steps(evidence: Evidence) -> list[str]:
     return trouble.steps(load("symptoms")["unexplained"], _MOST_FIRST_STEPS)
 
 
-def with_renewal(finding: Finding, case: Case, *, is_loose: bool) -> Finding:
-    """A loose resemblance may mislead, and a cause that came with an update goes when the update does."""
+def with_renewal(finding: Finding, case: Case, *, is_general: bool) -> Finding:
+    """A resemblance may mislead, an update may have brought the cause, and an app has its own faults."""
     remedy, quoted = finding.remedy, finding.evidence.lower().replace("`", "")
-    own_words = case.log.account.words.replace(quoted, "")
-    if not (is_loose or (own_words.strip() and not finding.changes)) or re.search(_RENEWS, remedy.summary):
+    own_words = case.log.account.words.replace(quoted, "").strip()
+    is_loose = is_general and finding.severity == "info"
+    if not (is_loose or own_words):
         return finding
     trouble = Trouble(case)
-    if not (trouble.about and (is_loose or re.search(trouble.table["shows"]["regression"], own_words))):
+    if trouble.is_inside_app and any(" pip install " in command for command in remedy.commands):
+        summary = f"pip does not reach the libraries that {trouble.program} brings. {trouble.renewal}"
+        return replace(finding, remedy=Remedy(summary), changes=())
+    if re.search(_RENEWS, remedy.summary) or not trouble.about or (finding.changes and not is_loose):
+        return finding
+    is_its_own = is_general and trouble.about & {"program", "library"} and finding.problem in _OFTEN_MENDED
+    came_with_one = re.search(trouble.table["shows"]["regression"], own_words)
+    if not (is_loose or came_with_one or (is_its_own and not finding.confirmed)):
         return finding
     summary = f"{remedy.summary.rstrip(':.')}. If that does not help: {trouble.renewal}"
     return replace(finding, remedy=replace(remedy, summary=summary))
@@ -116,6 +145,7 @@ class Trouble:
             "by-transformers": self._libraries[:1] == ["transformers"],
             "program-first": self._program_leads,
             "library-too": self._program_leads and {*self._libraries[:1]} - {"transformers", self._updated},
+            "binary": self.program in self.table["binaries"],
             "outgrown": self._is_outgrown,
             "lacks-a-name": failure and failure.missing and failure.missing.kind != "attribute",
             "undefined": failure and failure.exception == "NameError" and not failure.packages,
@@ -147,7 +177,7 @@ class Trouble:
         failure = self.failure
         if re.search(self.table["shows"]["regression"], self.case.log.account.words):
             return True
-        if any(".dev" in (self.case.installed(name) or "") for name in self._libraries[:1]):
+        if self._updated or any(".dev" in (self.case.installed(name) or "") for name in self._libraries[:1]):
             return True
         if failure and failure.missing and "._" in failure.missing.owner.replace("__init__", ""):
             return True  # a library calls somebody's subclass in a new way
@@ -165,6 +195,12 @@ class Trouble:
     @property
     def program(self) -> str | None:
         return next(iter(self._programs), None)
+
+    @property
+    def is_inside_app(self) -> bool:
+        """An app fails to load a model, and the text shows no Python of the user's beside it."""
+        shows_python = self._frames or self._libraries or re.search(r"python|\bpip\b|\.py\b", self.text)
+        return self.subjects >= {"app", "binary", "loading"} and not shows_python
 
     @property
     def _program_leads(self) -> bool:
@@ -193,6 +229,9 @@ class Trouble:
             text = "\n".join(self.case.log.lines)[:_LONGEST_REPORT].lower()
             for program in self._programs:  # Langchain-Chatchat is not langchain
                 text = re.sub(rf"\S*(?:{self.table['programs'][program]})", "", text)
+            text = re.sub(r"(?<![\w/])unsloth/", "", text)  # also the owner of many models
+            if {*self._programs} & {*self.table["binaries"]}:  # which bring their own
+                text = re.sub(r"\bmlx\S*|unsloth(?! studio)", "", text)
             text = re.sub(r"\b(faster|sentence) (?=whisper|transformers)", r"\1-", text)
             words = Counter(re.findall(r"[a-z][\w-]{2,40}", text))
             del words["whisper"]  # the model, which many programs run

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING
 
 from doctor.data import load
 from doctor.facts.finding import Finding, Remedy
@@ -13,21 +16,38 @@ from doctor.problems.gpu.unused import unsuitable_torch
 from doctor.problems.problem import Problem
 from doctor.problems.steps import Trouble
 
+if TYPE_CHECKING:
+    from doctor.data import SymptomsSymptomsRow
+
 
 def symptom(case: Case) -> Finding | None:
     """From the user's own words, or a runner's log. The steps are guesses, so its severity is "info"."""
     trouble, table = Trouble(case), load("symptoms")
-    signs = ((sign, row) for row in table["symptoms"] for sign in row["signs"])
-    seen = ((found, row) for sign, row in signs if (found := re.search(sign, trouble.text)))
-    if not ((first := next(seen, None)) and trouble.about):
+    if not ((first := next(_seen(trouble), None)) and trouble.about):
         return None  # these are ordinary words, so the text must also be about running a model
-    (found, row), said = first, trouble.said
-    evidence = said[: found.end()].rpartition("\n")[2][-200:] + said[found.end() :].partition("\n")[0][:100]
+    row, evidence = first
     if row["problem"] in ("gpu-not-used", "slow-generation") and (fault := _fault_here(case, trouble.about)):
         return replace(fault, evidence=evidence, confirmed=True)
     steps = trouble.steps(row["steps"], table["most_steps"])
     fix = "\n".join(["Try these in order.", *(f"{at}. {step}" for at, step in enumerate(steps, 1))])
     return case.finding(row.get("summary"), fix, problem=row["problem"], severity="info", evidence=evidence)
+
+
+def _seen(trouble: Trouble) -> Iterator[tuple[SymptomsSymptomsRow, str]]:
+    """Each symptom with the words that show it, the surest first."""
+    rows, said = load("symptoms")["symptoms"], trouble.said
+    for row in rows:
+        for end in (found.end() for sign in row["signs"] if (found := re.search(sign, trouble.text))):
+            yield row, said[:end].rpartition("\n")[2][-200:] + said[end:].partition("\n")[0][:100]
+    sentences = trouble.case.log.account.plain_sentences
+    written = next(filter(None, trouble.case.log.lines), "").strip()[:300]
+    for row in rows:
+        if any(re.search(sign, sentence) for sign in row["signs"] for sentence in sentences):
+            yield row, written
+    for row in rows:
+        for cue, sentence in product(row.get("cues", ()), sentences):
+            if all(re.search(rf"\b(?:{words})", sentence) for words in cue):
+                yield row, written
 
 
 def weights_left_out(output: str) -> tuple[Finding, ...]:

@@ -321,7 +321,7 @@ PROBLEMS = [
                 "Cache' object has no attribute",
                 "Cache' has no attribute",
                 "{Attention|DecoderLayer}' object has no attribute",
-                "DecoderLayer.forward() {got an unexpected|missing}",
+                "DecoderLayer.forward() missing",
                 "_update_causal_mask",
                 "_update_model_kwargs_for_generation() ",
                 "_get_logits_processor() ",

@@ -27,6 +27,11 @@ _SYSTEMS: dict[System, str] = {
     r"|\bm[1-5] (pro|max|ultra|mac)",
     "linux": r"\b(on|under) linux\b|ubuntu|debian|fedora|centos|\bwsl|\bcolab\b|docker|container",
 }
+_CARD = (
+    r"\b(?:(?:nvidia|geforce|amd|radeon|tesla) ){0,3}"
+    r"(?:(?:[rg]tx|rx) ?a?\d{3,4}|[ahlptv]\d{2,3}|[1-5]0[6-9]0|\d{4}(?= ?xt))"
+    r"(?: ?(?:ti|xtx?|super))?s?\b(?: (?:card|gpu)s?\b)?"
+)
 _ALSO_PROGRAMS = ("ollama", "gpt4all", "openai-whisper")  # whose version is not their Python package's
 
 
@@ -34,6 +39,13 @@ class Account(NamedTuple):
     words: str  # in lower case
     versions: dict[str, str]
     system: System | None
+
+    @property
+    def plain_sentences(self) -> list[str]:
+        """Without asides. Any card is "gpu", and a version or a model's name is one word."""
+        plain = re.sub(_CARD, "gpu", re.sub(r" \([^()]{0,200}\)|[,'\u2019\"]", "", self.words))
+        plain = re.sub(r"(?<=\w)[-./:](?=\w)", "", plain)
+        return re.split(r"[.?](?: |$)|\n", plain)[:_MOST_LINES]
 
 
 def read_account(lines: Iterable[str]) -> Account:

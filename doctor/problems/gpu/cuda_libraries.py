@@ -107,6 +107,8 @@ def _from_pypi(case: Case, summary: str | None, package: str | None) -> Finding 
     else:
         commands.append(f'export LD_LIBRARY_PATH="$({folder})/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
     fix = "Install NVIDIA's wheel of it, and put its folder on the library path before Python starts."
+    if match[1] == "cudnn" and case.log.has("whisper", "ctranslate"):
+        fix += " If you have cuDNN 8, ctranslate2==4.4.0 works with that."
     return case.finding(summary, fix, commands, culprits=[package])
 
 

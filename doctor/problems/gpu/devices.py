@@ -80,8 +80,9 @@ def _dtype(case: Case) -> Finding:
         code = ["model = AutoModelForCausalLM.from_pretrained(name, torch_dtype=torch.float16)"]
         return case.finding("This torch lacks that operation in bfloat16 on a GPU.", fix, code=code)
     if case.clue.says("compute type"):
-        fix = "Ask CTranslate2 for a type that every device has."
-        return case.finding(fix=fix, code=['model = WhisperModel(name, compute_type="int8")'])
+        kind = "float32" if case.clue.says("requested int8 ") else "int8"
+        fix = f"Ask CTranslate2 for another compute type: {kind}, or auto, which takes the device's fastest."
+        return case.finding(fix=fix, code=[f'model = WhisperModel(name, compute_type="{kind}")'])
     if case.clue.says("mixed precision"):
         fix = "Turn mixed precision off: it needs a GPU, and the program sees none."
         found = case.finding(fix=fix, code=["args = TrainingArguments(..., fp16=False)"])

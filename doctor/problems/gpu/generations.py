@@ -167,6 +167,12 @@ def _feature(case: Case) -> Finding:
     host, serves = seen_host(case), case.log.has("vllm", "sglang")
     if case.clue.says("setup doesnt support bf16", "bf16 mixed precision"):
         return _trainers_bfloat16(case)
+    if case.clue.says("flashinfer"):
+        fix = (
+            "Do without it: VLLM_USE_FLASHINFER_SAMPLER=0, and another --attention-backend. An RTX 50 gets "
+            "this message too, when the CUDA toolkit is older than 12.9."
+        )
+        return case.finding("FlashInfer has no kernels for this card.", fix)
     if case.clue.says("flash"):
         name, what, fix = (
             "flash-attention",
