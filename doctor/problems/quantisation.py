@@ -114,7 +114,7 @@ def _backend(case: Case) -> Finding:
             return case.finding(summary, confirmed=True if case.host else None, problem="quant-needs-gpu")
         fix = (
             "Reinstall auto-gptq or autoawq in a build that matches torch and its CUDA, or from source; or "
-            "move to gptqmodel and a current transformers."
+            "move to gptqmodel and a current transformers. With no NVIDIA card, use a plain or a GGUF model."
         )
         return case.finding("The quantisation package was installed without its CUDA kernels.", fix)
     if clue.says("gptq", "quantizeconfig", "awq"):
@@ -373,7 +373,6 @@ PROBLEMS = [
                 "The installed version of bitsandbytes (<",
                 "You have a version of `bitsandbytes` that is not compatible",
                 "but the version of bitsandbytes is not compatible",
-                "cublasLt ran into an error",
                 "Available pre-compiled versions:",
                 "Could not find module '...libbitsandbytes",
                 "libbitsandbytes{suffix}: cannot open shared object file",

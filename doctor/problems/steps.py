@@ -29,6 +29,11 @@ _ADVISES = (
     r"(?:^|[.!:;,] )((?:[Pp]lease|Try|Consider|Make sure|[Uu]se|Set|Pass(?! argument)"
     r"|You (?:must|should|need to|have to)) .{10,250}?)(?:\.(?: |$)|$)"
 )
+# A program that is named only for comparison.
+_NOT_IN_USE = (
+    r"\b(?:without|than (?:in|with|under)|(?:fine|normally|correctly|works) (?:in|with|under)|while) "
+    r"(?:vllm|ollama|lm studio|llama\.cpp|mlx.lm)\b"
+)
 _RENEWS = r"(?i)go back|downgrade"
 # In somebody else's program these are often its own faults, which come and go with its releases.
 _OFTEN_MENDED = (
@@ -167,7 +172,9 @@ class Trouble:
         return next(filter(None, map(self._library_meant, words)), None)
 
     def _library_meant(self, word: str) -> str | None:
-        """Other packages have names that are ordinary words."""
+        """Other packages have names that are ordinary words, and awq is more often the method."""
+        if word in ("awq", "gptq"):
+            return None
         name = self.table["spelt"].get(word) or distribution_meant(word)
         return name if name and (needs_torch(name) or name in self.table["libraries"]) else None
 
@@ -184,12 +191,16 @@ class Trouble:
         return bool(failure and failure.exception in _AT_ODDS and self._libraries[:1] == ["transformers"])
 
     def _matching(self, signs: Literal["about", "shows"]) -> list[str]:
-        return [name for name, sign in self.table[signs].items() if re.search(sign, self.text)]
+        return [name for name, sign in self.table[signs].items() if re.search(sign, self._in_use)]
+
+    @cached_property
+    def _in_use(self) -> str:
+        return re.sub(_NOT_IN_USE, "", self.text)
 
     @cached_property
     def _programs(self) -> list[str]:
         """People name what they run before what it runs on."""
-        seen = {name: re.search(sign, self.text) for name, sign in self.table["programs"].items()}
+        seen = {name: re.search(sign, self._in_use) for name, sign in self.table["programs"].items()}
         return [name for _, name in sorted((found.start(), name) for name, found in seen.items() if found)]
 
     @property
@@ -226,7 +237,7 @@ class Trouble:
             package_of(one) for one in self._modules if one not in (MODELS_CODE, *self.table["carriers"])
         ]
         if not found:
-            text = "\n".join(self.case.log.lines)[:_LONGEST_REPORT].lower()
+            text = re.sub(_NOT_IN_USE, "", "\n".join(self.case.log.lines)[:_LONGEST_REPORT].lower())
             for program in self._programs:  # Langchain-Chatchat is not langchain
                 text = re.sub(rf"\S*(?:{self.table['programs'][program]})", "", text)
             text = re.sub(r"(?<![\w/])unsloth/", "", text)  # also the owner of many models

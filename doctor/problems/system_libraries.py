@@ -114,8 +114,8 @@ PROBLEMS = [
         "The system is older than the one that the package was built for.",
         "A binary needs at least the glibc, libstdc++ or macOS that it was built on. glibc cannot be "
         "upgraded apart from the system, and trying can leave it unable to start.",
-        "Install a release of the package that supports this system, or conda-forge's build, or "
-        "build it here. Otherwise use a container or a newer system.",
+        "Install an older release of the package, or another build of it: conda-forge's in place of PyPI's, "
+        "or the other way round. Or build it here. Otherwise use a container or a newer system.",
         [
             Wording(
                 "version `GLIBC_{needed}' not found",

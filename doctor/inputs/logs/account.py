@@ -24,7 +24,7 @@ _VERSION = (
 _SYSTEMS: dict[System, str] = {
     "windows": r"\b(on|under) windows\b|\bwindows 1[01]\b",
     "macos": r"\b(on|under) (an? |my )?(\w+ )?mac(os)?\b|macbook|\bmac (studio|mini)|macos \d|apple silicon"
-    r"|\bm[1-5] (pro|max|ultra|mac)",
+    r"|\bm[1-5] (pro|max|ultra|mac)|\bon (an|my) m[1-5]\b",
     "linux": r"\b(on|under) linux\b|ubuntu|debian|fedora|centos|\bwsl|\bcolab\b|docker|container",
 }
 _CARD = (

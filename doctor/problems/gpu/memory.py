@@ -77,7 +77,7 @@ def _using_less(case: Case, *, one_request: bool) -> tuple[str | None, list[str]
             "Lower `--max-model-len`, `--max-num-seqs` or `--gpu-memory-utilization`, or add "
             "`--enforce-eager`."
         ), []
-    if log.has(*_TRAINING):
+    if log.has(*_TRAINING) or re.search(r"\btrain|fine-?tuning", log.account.words):
         return (
             "Train on smaller batches and shorter texts, with gradient checkpointing. If one example is too "
             "much, train a LoRA on a 4-bit model."

@@ -74,6 +74,12 @@ def lacks_cuda_or_rocm(case: Case) -> bool | None:
 
 def gpu_route(case: Case, otherwise: Finding | None = None) -> Finding:
     """`otherwise` stands where the machine is not known, or shows nothing wrong."""
+    if case.clue.says("error while loading shared libraries") and lacks_cuda_or_rocm(case) is not False:
+        fix = (
+            "With no NVIDIA card, take the program's CPU build, or build it with CUDA off. With one, install "
+            "its driver, and start a container with `--gpus all`."
+        )
+        return case.finding("The program was built for CUDA, and finds no NVIDIA driver.", fix)
     otherwise = otherwise or case.finding(commands=["llmdoctor check"], code=script_lines(case, None))
     host = seen_host(case)
     if (beyond := _beyond_the_script(case)) and lacks_cuda_or_rocm(case):
