@@ -298,9 +298,8 @@ def _conflict(case: Case) -> Finding:
         )
     if package:
         upgrade = keeping_torch(case, package, upgrade=True)
-        return case.finding(
-            fix=f"Upgrade {package}, and restart Python.", commands=[upgrade], culprits=[package]
-        )
+        fix = f"Upgrade {package}, and restart Python. If you must keep it, hold back the package that asks."
+        return case.finding(fix=fix, commands=[upgrade], culprits=[package])
     if case.fact("resolver"):
         fix = (
             "Loosen or remove one of the pins that the message names, or take a newer release of the package "

@@ -98,7 +98,8 @@ def _too_old(case: Case) -> Finding:
         return case.finding(said, fix, culprits=["ollama"])
     if case.log.has("llama_cpp", _BINDING):
         fix = (
-            "Upgrade llama-cpp-python, with the CMAKE_ARGS of your first install. It lags llama.cpp by weeks."
+            "Upgrade llama-cpp-python, with the CMAKE_ARGS of your first install. It lags llama.cpp by "
+            "weeks: for a very new model, build it from a clone whose vendor/llama.cpp is current."
         )
         return case.finding(said, fix, _rebuild(case), culprits=[_BINDING])
     from doctor.problems.steps import Trouble
@@ -106,7 +107,7 @@ def _too_old(case: Case) -> Finding:
     program = Trouble(case).program
     fix = (
         f"Update {program}. If it has several runtimes, choose the newest. If it is current, download the "
-        "GGUF again; a new model may not be supported yet."
+        "GGUF again; a new model may not be supported yet. If the file loaded before an update, go back."
     )
     return case.finding(said, fix if program else None)
 

@@ -34,6 +34,7 @@ OWN_MODULES = (
     "helpers",
     "common",
 )
+_NO_RELEASE = "satisfies the requirement {package} (from versions: none)"
 _IN_EVERY_PYTHON = ("json", "os", "re", "logging", "collections", "functools")
 _BUILDS_ON_TORCH = (
     "{install|installing|building|build|sync} ...{flash-attn|flash_attn|causal-conv1d|mamba}",
@@ -124,8 +125,9 @@ def _unlisted(case: Case, name: str) -> Finding:
         fix = (
             "Activate the project's environment, and install its requirements there: "
             "`pip install -r requirements.txt`, and `pip install -e .` for the project's own package. If "
-            f"that does not bring it, the project's README says where to install {name or 'it'} from: a "
-            "package of that name may be a stranger's. Your own files belong in the project's folder."
+            f"that does not bring it, update the project; its README says where to install "
+            f"{name or 'it'} from: a package of that name may be a stranger's. Your own files belong in the "
+            "project's folder."
         )
     return case.finding(summary, fix, culprits=[normalised(outer)])
 
@@ -191,6 +193,10 @@ def _missing(case: Case) -> Finding:
         return case.finding(summary, fix, culprits=[name_of(asked)], changes=[Change(install=(asked,))])
     if not package:
         return _unlisted(case, name)
+    if normalised(case.log.fact("package", _NO_RELEASE) or "") == package:
+        fix = "Use a Python that its page lists, such as a 64-bit 3.12, and install it there."
+        summary = f"{package} is not installed, since pip found no release of it for this Python."
+        return case.finding(summary, fix, culprits=[package], problem="no-wheel-for-python")
     if package == "torch" and case.log.has(
         "pip-build-env", "build wheel", "build backend", "subprocess-exited", *_BUILDS_ON_TORCH
     ):

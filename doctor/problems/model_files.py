@@ -278,9 +278,10 @@ PROBLEMS = [
         "transformers reads a folder with config.json and safetensors; llama.cpp and Ollama read GGUF. A "
         "repository may instead hold only an adapter, a publisher's own format, or a GGML file from "
         "before GGUF.",
-        "Get the copy of the model that is made for this program; a folder with only an adapter needs peft. "
-        "If the model is new, upgrade the program. Some load only with their own library, which their page "
-        "names. `llmdoctor model NAME` says what a checkpoint is and what can run it.",
+        "Check that the path is right and the download whole. Get the copy of the model that is made for "
+        "this program; a folder with only an adapter needs peft. If the model is new, upgrade the program. "
+        "Some load only with their own library, which their page names. `llmdoctor model NAME` says what "
+        "a checkpoint is and what can run it.",
         [
             Wording(
                 "Unrecognized model in {path}. Should have a `model_type` key",

@@ -48,6 +48,8 @@ def _advise(case: Case) -> Finding:
             "Look at the last line of your own code in the traceback. If the code is someone else's, get its "
             "newest version (`git pull`), and the settings and model files that belong to that."
         )
+    elif case.fact("devices") and case.log.account.words and not case.clue.in_own_script:
+        return case.finding(fix=fix, severity="info")  # a library places the layers, and may be at fault
     elif not (fix or case.clue.frames):
         fix = "If the code is yours, look at its last line in the traceback."
         return case.finding(fix=fix, severity="info" if case.log.account.words else "error")
@@ -80,6 +82,7 @@ PROBLEMS = [
                 remedy="Move the model and its inputs to one device: `inputs.to(model.device)`. If they are "
                 "there, a device_map may lack one of its layers: give it one card, or use the transformers "
                 "that the code was written for, which is often an older one.",
+                devices="yes",
             ),
             Wording(
                 "Placeholder storage has not been allocated on MPS device",

@@ -338,7 +338,7 @@ PROBLEMS = [
                 "hqq",
                 "eetq",
                 complaint=("install", "not import", "not found", "not available"),
-                unless=["Successfully installed", "Collecting "],
+                unless=["Successfully installed", "Collecting ", "cannot import name"],
             ),
             raised_in("/quantizers/", errors="Import"),
         ],

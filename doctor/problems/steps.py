@@ -44,7 +44,6 @@ _OFTEN_MENDED = (
     "gpu-too-old-for-feature",
     "gpus-cannot-communicate",
     "llama-cpp-build",
-    "llama-cpp-too-old",
     "no-wheel-for-platform",
     "not-environment",
     "remote-code-required",
@@ -239,7 +238,7 @@ class Trouble:
         if not found:
             text = re.sub(_NOT_IN_USE, "", "\n".join(self.case.log.lines)[:_LONGEST_REPORT].lower())
             for program in self._programs:  # Langchain-Chatchat is not langchain
-                text = re.sub(rf"\S*(?:{self.table['programs'][program]})", "", text)
+                text = re.sub(rf"(?<!\S)\S*(?:{self.table['programs'][program]})", "", text)
             text = re.sub(r"(?<![\w/])unsloth/", "", text)  # also the owner of many models
             if {*self._programs} & {*self.table["binaries"]}:  # which bring their own
                 text = re.sub(r"\bmlx\S*|unsloth(?! studio)", "", text)

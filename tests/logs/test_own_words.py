@@ -90,3 +90,23 @@ def test_what_the_lazy_loader_repeats_is_no_damage():
         "cannot import name 'Zebra' from 'transformers.models.auto'"
     )
     assert found.problem != "broken-install"
+
+
+def test_a_package_that_pip_could_not_find_is_not_installed_again():
+    found = first(
+        "ERROR: Could not find a version that satisfies the requirement ollama (from versions: none) // "
+        "Traceback (most recent call last): // ModuleNotFoundError: No module named 'ollama'"
+    )
+    assert (found.problem, found.remedy.commands) == ("no-wheel-for-python", ())
+
+
+def test_a_program_that_is_named_for_comparison_is_not_the_one_at_fault():
+    assert "vllm" not in advice("Without vLLM, my GPTQ model is slow.").lower().partition("\n2.")[0]
+    assert "--enforce-eager" in advice("With vLLM, my GPTQ model is slow.")
+
+
+def test_a_binary_that_lacks_the_driver_has_no_script_to_change():
+    found = first(
+        "./llama-server: error while loading shared libraries: libcuda.so.1: cannot open shared object file"
+    )
+    assert "CPU build" in found.remedy.summary and not found.remedy.code

@@ -52,7 +52,7 @@ def read_account(lines: Iterable[str]) -> Account:
     """A package that is given two versions has none, and so with the system."""
     written = takewhile(lambda line: not re.search(_OUTPUT, line), islice(lines, _MOST_LINES))
     words = "\n".join(line[:_LONGEST_LINE] for line in written).lower().replace("`", "")
-    clauses = re.split(r"[.;] |\n|\b(?:but|while|where|though)\b", words)
+    clauses = re.split(r"[.;] |\n|\b(?:but|while|where|though|then)\b", words)
     at_hand = "\n".join(clause for clause in clauses if not re.search(_NOT_AT_HAND, clause))
     stated: dict[str, set[str]] = {}
     for word, version in re.findall(_VERSION, at_hand):
