@@ -34,7 +34,11 @@ def _rebuild(case: Case) -> list[str]:
 
 
 def _build(case: Case) -> Finding:
+    is_binding = case.log.has(_BINDING, "llama_cpp", "python", "pip ", "scikit") or case.installed(_BINDING)
     if case.log.has(*NO_CMAKE_COMPILER, "'nmake' '-?'"):
+        if not is_binding:
+            fix, compiler = "Install one, and run CMake again.", system_install("compiler", case.target)
+            return case.finding("Building llama.cpp needs a C++ compiler.", fix, compiler)
         return case.finding(
             "llama-cpp-python is compiled as it installs, and there is no C++ compiler.",
             f"Install one, open a new terminal and install again. {_NO_BUILD}",
@@ -47,7 +51,7 @@ def _build(case: Case) -> Finding:
             "C++ runtime. Or build it again, for the CPU:"
         )
         return case.finding("Windows cannot load llama.dll.", fix, _rebuild(case), culprits=[_BINDING])
-    if not case.log.has(_BINDING, "llama_cpp", "python", "pip ") and not case.installed(_BINDING):
+    if not is_binding:
         fix = (
             "Take the program's newest ready-made build for your card (CUDA, ROCm, Vulkan or Metal), with "
             "all of its libraries. Or update its source, delete the build folder (or `make clean`), and "
@@ -95,6 +99,9 @@ def _too_old(case: Case) -> Finding:
             "Upgrade Ollama from https://ollama.com/download (in Docker, `docker pull ollama/ollama`), and "
             "restart its server."
         )
+        if case.clue.says("tensor"):
+            fix += " If you made the file yourself, update what exported it, and export it again."
+            said = "The file's tensors are not those that this Ollama expects."
         return case.finding(said, fix, culprits=["ollama"])
     if case.log.has("llama_cpp", _BINDING):
         fix = (

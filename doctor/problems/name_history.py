@@ -89,6 +89,8 @@ class NameHistory:
             return None
         if is_later and not self.missing.module and self.failure.asker not in (None, self._frame):
             return None  # the library knows the name, so what lacks it is somebody's subclass
+        if is_later and self._is_set_on_the_way:
+            return None
         found = self._too_old(nearest) if is_later else self._too_new(nearest)
         return replace(found, confirmed=True if have else None, severity="error" if self._is_sure else "info")
 
@@ -125,6 +127,11 @@ class NameHistory:
             return self.library in map(package_of, used) or bool(self.case.installed(self.library) and used)
         is_recorded = libraries_with(owner) or self.history.name("transformers", owner)
         return bool(is_recorded or used or not self.failure.frames)
+
+    @property
+    def _is_set_on_the_way(self) -> bool:
+        """A library may set a private attribute long before its class declares it. Old code skips that."""
+        return self.missing.kind == "attribute" and self.missing.name.startswith("_") and not self._asker
 
     @property
     def _is_sure(self) -> bool:

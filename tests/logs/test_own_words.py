@@ -110,3 +110,14 @@ def test_a_binary_that_lacks_the_driver_has_no_script_to_change():
         "./llama-server: error while loading shared libraries: libcuda.so.1: cannot open shared object file"
     )
     assert "CPU build" in found.remedy.summary and not found.remedy.code
+
+
+@pytest.mark.parametrize("before", ["", "With transformers 4.44.0. // "])
+def test_a_private_attribute_that_old_code_skips_asks_for_no_upgrade(before):
+    found = first(f"{before}AttributeError: 'GenerationConfig' object has no attribute '_eos_token_tensor'")
+    assert found.problem == "transformers-too-new"
+
+
+def test_building_llama_cpp_itself_installs_no_binding():
+    found = first("I ran cmake for llama.cpp. // No CMAKE_CXX_COMPILER could be found.")
+    assert "compiler" in found.summary and not any("pip" in command for command in found.remedy.commands)
