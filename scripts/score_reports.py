@@ -5,7 +5,8 @@
 Each line of scripts/cases/reports.jsonl has a report's source, the situation by which it was found, its
 telling lines, and model-made labels: the cure in a sentence, words that a right remedy holds, and words that
 only a wrong one would. Words are a rough test, so the misses, or with --all every answer, are printed to be
-read. `judged` is a model's verdict on the first, untuned answer; docs/figures.md counts the last batch.
+read. `judged`, where a line has it, is a model's verdict on the first, untuned answer, and `at_first_step`
+says that no later step was needed. docs/figures.md counts the last batch, and gives the rule for judging.
 """
 
 from __future__ import annotations
