@@ -36,9 +36,7 @@ OWN_MODULES = (
 )
 _NO_RELEASE = "satisfies the requirement {package} (from versions: none)"
 _IN_EVERY_PYTHON = ("json", "os", "re", "logging", "collections", "functools")
-_BUILDS_ON_TORCH = (
-    "{install|installing|building|build|sync} ...{flash-attn|flash_attn|causal-conv1d|mamba}",
-)
+_BUILDS_ON_TORCH = "{install|installing|building|build|sync} ...{flash-attn|flash_attn|causal-conv1d|mamba}"
 # What a package says when it lacks the system's library or program that it wraps.
 _OF_THE_SYSTEM = {
     "espeak": ["espeak not installed on your system"],
@@ -198,7 +196,7 @@ def _missing(case: Case) -> Finding:
         summary = f"{package} is not installed, since pip found no release of it for this Python."
         return case.finding(summary, fix, culprits=[package], problem="no-wheel-for-python")
     if package == "torch" and case.log.has(
-        "pip-build-env", "build wheel", "build backend", "subprocess-exited", *_BUILDS_ON_TORCH
+        "pip-build-env", "build wheel", "build backend", "subprocess-exited", _BUILDS_ON_TORCH
     ):
         fix = "Install torch first, then install the package with `--no-build-isolation`."
         return case.finding(

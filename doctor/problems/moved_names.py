@@ -110,8 +110,8 @@ def _is_separate(missing: Missing) -> bool:
 def _either_way(
     case: Case, who: str | None, library: str, before: str, after: str, *, sure: bool = False
 ) -> Finding:
-    back = f"downgrade {library} ({_before(case, library)})" + (f", or upgrade {who}" if who else "")
-    back += "" if who else ", or update the code that uses it, since the name may have moved"
+    other = f"upgrade {who}" if who else "update the code that uses it, since the name may have moved"
+    back = f"downgrade {library} ({_before(case, library)}), or {other}"
     return case.finding(
         f"{case.named(who) if who else 'The code'} {before} {case.named(library)} {after}.",
         f"If {library} is too new, {back}. If it is too old, upgrade {library}. {_TRY_FIX}",

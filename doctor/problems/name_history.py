@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 from datetime import date
 from functools import cache, cached_property
@@ -203,14 +202,14 @@ class NameHistory:
         forward = f"{self.library}>={release.version}"
         fix = f"Upgrade {self.library} to {release.version} or later."
         changes = [self._change(self._within(first, forward))]
-        if back := self._asker_before(release.date):
+        if back := self._asker_before(self._asker, release.date):
             keeps_pin = self.library in self.pins and self._asker not in self.pins
             changes.insert(0 if keeps_pin else 1, self._change(back))
             if keeps_pin:
                 fix = f"Your project pins {self.library}, so install {back}, from before it needed that."
             else:
                 fix += f" Or keep it, and install {back}."
-        elif suspects := [each._asker_before(release.date) for each in self._suspects()]:
+        elif suspects := [self._asker_before(each, release.date) for each in self._suspects()]:
             fix += f" Or keep it, and hold back the package that asks: {' or '.join(filter(None, suspects))}."
         if least := self._python_needed(release.python):
             fix = f"That needs Python {least} or later, so make a new environment:"
@@ -244,7 +243,7 @@ class NameHistory:
             back, changes = f"{back}, with the torch of the same release", self._with_its_torch(version)
         edit, code = self._edit()
         if self._asker:
-            mended = self._asker_after()
+            mended = self._asker_after(self._asker)
             upgrade = Change(
                 install=(mended or self.case.newer(self._asker),),
                 upgrade=not (mended or self.case.installed(self._asker)),
@@ -264,7 +263,7 @@ class NameHistory:
         else:
             if not (self.failure.frames or edit.startswith("upgrade")):
                 edit = f"upgrade the package that uses it, or in your own code {edit}"
-            if callers := list(filter(None, (each._asker_after() for each in self._suspects()))):
+            if callers := list(filter(None, map(self._asker_after, self._suspects()))):
                 edit = edit.replace("that uses it", f"that uses it ({' or '.join(callers)})")
             fix = f"{edit}. Or keep the code as it is, and {back}:" if changes else f"{edit}, or {back}."
         return self._finding(summary, fix[0].upper() + fix[1:], changes, is_new=True, code=code)
@@ -348,21 +347,18 @@ class NameHistory:
         least = re.search(r">= ?(3\.\d+)", requires)
         return least[1] if least and older(python, least[1]) else None
 
-    def _suspects(self) -> Iterator[NameHistory]:
-        """Where the traceback is cut off: as if asked by each usual caller that does import the name."""
-        for name in known("usual-callers") if self.missing.module and not self.failure.frames else ():
-            as_asked = copy(self)
-            as_asked._asker = name
-            if name != self.library and as_asked._asking_releases():
-                yield as_asked
+    def _suspects(self) -> list[str]:
+        """Where the traceback is cut off: the usual callers that do import the name."""
+        usual = known("usual-callers") if self.missing.module and not self.failure.frames else ()
+        return [name for name in usual if name != self.library and self._asking_releases(name)]
 
     def _asker_date(self) -> str | None:
         history, have = history_of(self._asker or ""), self.case.installed(self._asker or "")
         place = history.place_of(have) if history and have else None
         return history.releases[min(place, history.newest)].date if history and place is not None else None
 
-    def _asking_releases(self) -> tuple[History, int] | None:
-        history = history_of(self._asker or "")
+    def _asking_releases(self, asker: str | None) -> tuple[History, int] | None:
+        history = history_of(asker or "")
         if not (history and self.missing.module):
             return None
         uses, mask = history.names("uses"), 0
@@ -370,20 +366,20 @@ class NameHistory:
             mask |= uses[name]
         return (history, mask) if mask else None
 
-    def _asker_after(self) -> str | None:
+    def _asker_after(self, asker: str) -> str | None:
         """The asker's first release that no longer imports it."""
-        history, mask = self._asking_releases() or (None, 0)
+        history, mask = self._asking_releases(asker) or (None, 0)
         if not history or mask >> history.newest:
             return None
-        return f"{self._asker}>={history.releases[mask.bit_length()].version}"
+        return f"{asker}>={history.releases[mask.bit_length()].version}"
 
-    def _asker_before(self, day: str) -> str | None:
+    def _asker_before(self, asker: str | None, day: str) -> str | None:
         """The asker's last release that does not import it, or else its last from before it existed."""
-        history, mask = self._asking_releases() or (history_of(self._asker or ""), 0)
+        history, mask = self._asking_releases(asker) or (history_of(asker or ""), 0)
         if not history:
             return None
         place = (mask & -mask).bit_length() - 2 if mask else history.place_on(day)
-        return f"{self._asker}=={history.releases[place].version}" if place >= 0 else None
+        return f"{asker}=={history.releases[place].version}" if place >= 0 else None
 
     def _held_back(self, place: int) -> Iterator[str]:
         """An old release needs the names that it imports from other libraries."""

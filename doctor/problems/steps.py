@@ -83,10 +83,10 @@ def with_renewal(finding: Finding, case: Case, *, is_general: bool) -> Finding:
     if not (is_loose or own_words):
         return finding
     trouble = Trouble(case)
-    if trouble.is_inside_app and any(" pip install " in command for command in remedy.commands):
+    if any(" pip install " in command for command in remedy.commands) and trouble.is_inside_app:
         summary = f"pip does not reach the libraries that {trouble.program} brings. {trouble.renewal}"
         return replace(finding, remedy=Remedy(summary), changes=())
-    if re.search(_RENEWS, remedy.summary) or not trouble.about or (finding.changes and not is_loose):
+    if re.search(_RENEWS, remedy.summary) or (finding.changes and not is_loose) or not trouble.about:
         return finding
     is_its_own = is_general and trouble.about & {"program", "library"} and finding.problem in _OFTEN_MENDED
     came_with_one = re.search(trouble.table["shows"]["regression"], own_words)
@@ -212,7 +212,7 @@ class Trouble:
         shows_python = self._frames or self._libraries or re.search(r"python|\bpip\b|\.py\b", self.text)
         return self.subjects >= {"app", "binary", "loading"} and not shows_python
 
-    @property
+    @cached_property
     def _program_leads(self) -> bool:
         if not (self.program and (named := re.search(self.table["programs"][self.program], self.text))):
             return False
@@ -249,7 +249,7 @@ class Trouble:
             found = list(filter(None, named))
         return [name for name in dict.fromkeys(found) if name not in self.table["carriers"]]
 
-    @property
+    @cached_property
     def _upgrade(self) -> str:
         """A folder's name need not be its package's, so only a known or installed one gets a command."""
         known = (name for name in self._libraries[:1] if is_known(name) or self.case.installed(name))

@@ -64,7 +64,8 @@ def test_every_step_has_its_words():
     ]
     for step in chain(*lists):
         needs = step.get("for", "").split()
-        words = ["renewal", *needs, *(word for need in needs for word in gives.get(need, ()))]
+        named = [name for name in ("program", "library", "caller", "advice", "updated") if name in needs]
+        words = ["renewal", *named, *(word for need in needs for word in gives.get(need, ()))]
         assert "{" not in step["do"].format(**dict.fromkeys(words, "x"))
 
 

@@ -88,17 +88,18 @@ def _permissions(case: Case) -> Finding:
         return replace(fault, confirmed=True)
     if host and host.usable_gpus("amd") and not case.clue.says("kfd", "permission"):
         return replace(_unsupported(case), problem="rocm-unsupported-gpu", confirmed=None)
-    if host is None and not case.clue.says("kfd", "permission", "rock module"):
+    if host is None:
+        commands = permission_remedy(None, VENDORS["amd"]).commands
+        if case.clue.says("kfd", "permission", "rock module"):
+            return case.finding(commands=commands)
         fix = (
             "Choose the card with HIP_VISIBLE_DEVICES, since built-in graphics may come first. On Linux, "
             "join the groups render and video, and start a container with `--device /dev/kfd --device "
             f"/dev/dri`; for a card that ROCm does not list, set {amd.OVERRIDE}. Then update the driver, or "
             "use Vulkan."
         )
-        linux = permission_remedy(None, VENDORS["amd"]).commands if case.system != "windows" else ()
-        return case.finding("ROCm finds no card that it can use.", fix, linux)
-    if host is None:
-        return case.finding(commands=permission_remedy(None, VENDORS["amd"]).commands)
+        summary = "ROCm finds no card that it can use."
+        return case.finding(summary, fix, commands if case.system != "windows" else ())
     remedy = permission_remedy(host, VENDORS["amd"])
     return case.finding(fix=remedy.summary, commands=remedy.commands, confirmed=bool(host.amd_fault))
 
