@@ -158,6 +158,7 @@ def _extra(case: Case, name: str) -> Finding | None:
 
 
 def _missing(case: Case) -> Finding:
+    from doctor.problems.hub import NETWORK_FAILURES  # `check` does not load that topic
     from doctor.problems.plans import gpu_package_remedy  # loads the planner
 
     name = case.fact("package") or case.fact("module") or case.fact("library") or ""
@@ -192,6 +193,9 @@ def _missing(case: Case) -> Finding:
     if not package:
         return _unlisted(case, name)
     if normalised(case.log.fact("package", _NO_RELEASE) or "") == package:
+        if case.log.has(*NETWORK_FAILURES):  # pip then lists no releases either
+            summary = f"{package} is not installed, since pip could not reach its index."
+            return case.finding(summary, culprits=[package], problem="index-unreachable")
         fix = "Use a Python that its page lists, such as a 64-bit 3.12, and install it there."
         summary = f"{package} is not installed, since pip found no release of it for this Python."
         return case.finding(summary, fix, culprits=[package], problem="no-wheel-for-python")

@@ -100,6 +100,15 @@ def test_a_package_that_pip_could_not_find_is_not_installed_again():
     assert (found.problem, found.remedy.commands) == ("no-wheel-for-python", ())
 
 
+def test_an_install_that_failed_offline_does_not_blame_the_python():
+    found = first(
+        "WARNING: Retrying after connection broken by 'Temporary failure in name resolution': /peft/ // "
+        "ERROR: Could not find a version that satisfies the requirement peft (from versions: none) // "
+        "Traceback (most recent call last): // ModuleNotFoundError: No module named 'peft'"
+    )
+    assert found.problem == "index-unreachable" and "Repair the connection" in found.remedy.summary
+
+
 def test_a_program_that_is_named_for_comparison_is_not_the_one_at_fault():
     assert "vllm" not in advice("Without vLLM, my GPTQ model is slow.").lower().partition("\n2.")[0]
     assert "--enforce-eager" in advice("With vLLM, my GPTQ model is slow.")
